@@ -27,6 +27,11 @@ _MOST_EVENTS = 400_000
 _HUNG_S, _HUNG_FACTOR = 60, 300
 _RELEASE_S = 20
 _SWITCHED_OFF = re.compile(r"xla_gpu_enable_command_buffer=(\s|$)")
+_DIVIDED_BY_FORMAT_1 = Note(
+    "old-measurement",
+    "A cached measurement is from a release that could give one kernel's time to another on a CPU. Its total holds.",
+    "Measure again with --no-cache.",
+)
 
 
 class Unmeasurable(Exception):
@@ -83,6 +88,8 @@ class BackendSession:
             if entry := self._cache.get(key):
                 value, capture = entry
                 if (cached := decode(value)).runs:
+                    if isinstance(value, list) and len(cached.kernels) > 1:
+                        self.notes.append(_DIVIDED_BY_FORMAT_1)
                     return MeasuredPiece(shortened, cached, capture, op_ids, "cached")
             measurement, capture = self._run(shortened, budget_s, alone)
         except WorkerError as error:

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from profilers.measuring.capture.host_ends import HostThread
 from profilers.measuring.capture.xplane import Plane, XSpace, text
 
 RUN_MARK = "hespas_run"
 # XLA's name for the kernels of a CUDA graph, whatever ops they came from (openxla/xprof issues 2544 and 3070).
 COMMAND_BUFFER = "command_buffer"
+# It encloses the ops that one of a CPU's threads runs in a row.
+_EXECUTION = "ThunkExecutor::Execute"
 
 
 class Event(NamedTuple):
@@ -110,38 +113,52 @@ def _id_and_name(title: str) -> tuple[str, str]:
 
 def _read_host(plane: Plane, host: _HostSide) -> None:
     """Ops land on any thread. One that runs asynchronously covers only its launch, and `end: <op>` closes it."""
-    ops, ends = [], {}
+    ops: list[tuple[int, int, Any]] = []
+    ends: dict[object, tuple[int, HostThread]] = {}
     for line in plane.lines:
+        own_ops, own_ends, executions = [], {}, []
         for start, end, event in plane.events(line):
             title = plane.name_of(event)
             if title == RUN_MARK:
                 host.marks.append((start, end))
+            elif title == _EXECUTION:
+                executions.append((start, end, ""))
             if not event.stats:
                 continue
             stats = plane.stats(event)
             if title.startswith("end: "):
-                ends[stats.get("_c")] = end
+                own_ends[stats.get("_c")] = end
             elif "correlation_id" in stats:
                 host.launches[stats["correlation_id"]] = start
                 host.calls_hip |= title.startswith("hip")
             elif "hlo_op" in stats:
-                ops.append((start, end, stats))
+                own_ops.append((start, end, stats))
                 host.program_names[str(stats.get("program_id", ""))] = str(stats.get("hlo_module") or "")
             elif "step_num" in stats:
                 host.steps.add((title, stats["step_num"]))
-    host.events += [
-        Event(
-            start=start,
-            end=max(end, ends.get(stats.get("_p"), end)),
-            op=str(stats["hlo_op"]),
-            program=str(stats.get("program_id", "")),
-            device=str(stats.get("device_ordinal", 0)),
-            launched=start,
-            finished="_p" not in stats or stats["_p"] in ends,
-            run=str(stats.get("run_id", "")),
+        thread = HostThread([(start, end, _ordinal(stats)) for start, end, stats in own_ops] + executions)
+        ends |= {key: (mark, thread) for key, mark in own_ends.items()}
+        ops += own_ops
+    for start, end, stats in ops:
+        if stats.get("_p") in ends:
+            mark, thread = ends[stats.get("_p")]
+            end = max(end, thread.true_end(mark, end, _ordinal(stats)))
+        host.events.append(
+            Event(
+                start=start,
+                end=end,
+                op=str(stats["hlo_op"]),
+                program=str(stats.get("program_id", "")),
+                device=_ordinal(stats),
+                launched=start,
+                finished="_p" not in stats or stats["_p"] in ends,
+                run=str(stats.get("run_id", "")),
+            )
         )
-        for start, end, stats in ops
-    ]
+
+
+def _ordinal(stats: Mapping[str, Any]) -> str:
+    return str(stats.get("device_ordinal", 0))
 
 
 def _gpu_events(plane: Plane, host: _HostSide) -> Iterator[Event]:

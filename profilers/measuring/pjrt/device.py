@@ -29,7 +29,7 @@ from refine.support.notes import Note
 
 NO_COMMAND_BUFFERS = "xla_gpu_enable_command_buffer="
 _NOTHING = b"func.func @main() { return }"
-_CAPTURED_RUNS = 3
+_CAPTURED_RUNS = 5
 # A host's speed comes and goes in bursts, so a few runs in a row can agree with each other and still be untypical.
 _CLOCKED_S = 0.6
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from made_up_captures import marks, space
 
 from hespas_rt import InputError
-from profilers.measuring.capture.events import Event
+from profilers.measuring.capture.events import Event, read_capture
 from profilers.measuring.capture.shares import apportion
 from profilers.measuring.capture.table import capture_table
 from profilers.measuring.pjrt.attribution import attribute
@@ -27,6 +27,33 @@ def measured(planes, runs):
 def test_an_asynchronous_op_ends_at_its_end_event():
     ops = [("dot", 10, 1, {"hlo_op": "dot", "_p": 7}), ("end: dot", 38, 2, {"_c": 7})]
     assert measured({"/host:CPU": {"python": marks(1), "pool": ops}}, 1)[0].runs == pytest.approx((30e-6,))
+
+
+@pytest.mark.parametrize("mark_at", [700, 900])
+def test_an_end_mark_that_comes_after_the_ops_that_waited_takes_none_of_their_time(mark_at):
+    launch = [("tanh", 0, 10, {"hlo_op": "tanh", "_p": 7})]
+    waiting = [("dot", 100, 400, {"hlo_op": "dot"}), ("sort", 500, 200, {"hlo_op": "sort"})]
+    around = [("ThunkExecutor::Execute", 99, mark_at - 99, {}), ("end: tanh", mark_at, 1, {"_c": 7})]
+    events = read_capture(space({"/host:CPU": {"first": launch, "second": waiting + around}})).events
+    assert [(event.op, event.duration // 10**6) for event in events] == [("tanh", 100), ("dot", 400), ("sort", 200)]
+
+
+@pytest.mark.parametrize(("other", "mark_at"), [({}, 900), ({"device_ordinal": 1}, 500)])
+def test_an_op_goes_on_beside_those_that_did_not_wait_for_it(other, mark_at):
+    launch = [("all-reduce", 0, 10, {"hlo_op": "all-reduce", "_p": 7})]
+    beside = [("dot", 100, 400, {"hlo_op": "dot", **other}), ("end: all-reduce", mark_at, 0, {"_c": 7})]
+    assert read_capture(space({"/host:CPU": {"first": launch, "second": beside}})).events[0].end == mark_at * 10**6
+
+
+def test_a_disturbed_run_does_not_decide_how_a_hosts_time_is_divided():
+    lengths = [(10, 30), (20, 15), (20, 60)]  # the second is the quickest
+    ops = [
+        (name, 100 * run + start, length, {"hlo_op": name})
+        for run, (a, b) in enumerate(lengths)
+        for name, start, length in (("a", 1, a), ("b", 1 + a, b))
+    ]
+    found = attribute(space({"/host:CPU": {"python": marks(3) + ops}}), b"", Samples([1.0] * 3, [0] * 3), [4.0])
+    assert [kernel.seconds[0] for kernel in found.kernels] == pytest.approx([1, 3])
 
 
 def test_runs_that_are_missing_or_cut_short_are_counted_and_left_out():

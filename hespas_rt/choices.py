@@ -1,12 +1,13 @@
 """The options of one job, checked and typed. The keyword arguments of the API go no further than this."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from hespas_rt.options import FilePath, Options, check_budget, count_of, limits_of, listed, request_of
+from hespas_rt.prepare import Assumptions
 from profilers.hardware.catalogue import find_hardware
 from profilers.hardware.spec import rate_key
 from profilers.protocol import Settings
@@ -29,7 +30,7 @@ _UNUSED_FLAGS = {
 
 @dataclass(frozen=True)
 class Choices:
-    """Each field is the option of the same name. `settings` holds those that a profiler is given."""
+    """Each field is the option of the same name, or a group of them. `settings` are what a profiler is given."""
 
     settings: Settings
     request: Request
@@ -40,7 +41,7 @@ class Choices:
     split: str
     overlap: str
     compiler: str
-    fill: Mapping[str, float]
+    assumptions: Assumptions
     strict: bool
     traces: bool | None
     tokens: int | None
@@ -62,7 +63,7 @@ class Choices:
             split=check_split(options.get("split", "overlap")),
             overlap=_one_of(options.get("overlap"), OVERLAPS, "--overlap"),
             compiler=_one_of(options.get("compiler"), COMPILERS, "--compiler"),
-            fill=options.get("fill") or {},
+            assumptions=Assumptions.of(options),
             strict=options.get("strict", False),
             traces=options.get("traces"),
             tokens=count_of(options, "tokens", 1),
@@ -76,11 +77,11 @@ class Choices:
 
     @property
     def target(self) -> Target:
-        hardware, is_recipe = self.settings.hardware, self.overlap == "recipe"
+        hardware, is_recipe, fill = self.settings.hardware, self.overlap == "recipe", self.assumptions.fill
         if hardware is None or self.profiler != "roofline":
-            return Target(as_written=self.as_written, recipe=is_recipe, fill=self.fill)
+            return Target(as_written=self.as_written, recipe=is_recipe, fill=fill)
         matmul_types = frozenset(map(rate_key, hardware.matmul_flops))
-        return Target(hardware.family, hardware.name, matmul_types, self.as_written, is_recipe, self.fill)
+        return Target(hardware.family, hardware.name, matmul_types, self.as_written, is_recipe, fill)
 
     def ignored_flags(self) -> tuple[Note, ...]:
         """Warnings for the flags that were given, and that a built-in profiler has no use for."""

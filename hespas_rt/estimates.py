@@ -17,8 +17,8 @@ from profilers.costs.cost import Cost
 from profilers.model.fusion.plan import is_modelled_training
 from profilers.model.fusion.planner import kernel_plan
 from profilers.model.memory import peak_memory
-from profilers.model.roofline import Roofline
-from profilers.protocol import Profile, Timing
+from profilers.model.roofline import Roofline, TimedKernels
+from profilers.protocol import Profile
 from refine.program import Program, front_end_worker
 from refine.support.errors import InputError
 from refine.support.notes import Note
@@ -117,13 +117,8 @@ def estimate_of(program: Program, pipeline: Pipeline) -> ExplainedEstimate:
     graph, _, costs = prepared = pipeline.prepare(program)
     schedule = pipeline.schedule(prepared, find_equal=False)
     kernels = roofline.timed_kernels(graph, costs)
-    times_s = dict.fromkeys(schedule.regions, 0.0)
-    by_bound_s = dict.fromkeys(("compute", "memory", "launches"), 0.0)
-    for kernel, _cost, count, bounds in kernels.launches:
-        by_bound_s["compute" if bounds.compute_s >= bounds.memory_s else "memory"] += bounds.busy_s * count
-        by_bound_s["launches"] += bounds.launch_s * count
-        if region := schedule.region_of(kernel.hero.id):
-            times_s[region] += bounds.time_s * count / schedule.counts[region]
+    profile = Profile(kernels.timings(schedule))
+    times_s = {name: timing.time_s for name, timing in profile.timings.items()}
     limits = pipeline.settings.limits
     network = choose_network(choices.network, hardware, graph.devices, choices.layout(graph), limits)
     steps, link_notes = steps_of(schedule, times_s, defaultdict(Cost), hardware)
@@ -132,7 +127,6 @@ def estimate_of(program: Program, pipeline: Pipeline) -> ExplainedEstimate:
     memory = peak_memory(graph, plan, explain=False, held=held_by_pipelining(schedule))
     matmuls, step_s = matmul_work(plan, hardware), timeline.step_time_s
     verdict = memory_verdict(memory, hardware)
-    profile = Profile({name: Timing(time_s, "modelled") for name, time_s in times_s.items()})
     warnings = (*graph.warnings, *custom_call_warnings(schedule, costs, profile), *kernels.notes, *verdict.notes)
     notes = note_rows((*warnings, *link_notes, *choices.ignored_flags(), *timeline.warnings))
     choices.check_strict([Note(note.code, note.text) for note in notes])
@@ -154,5 +148,12 @@ def estimate_of(program: Program, pipeline: Pipeline) -> ExplainedEstimate:
         model_mfu=matmuls.model_at_peak_s / step_s if step_s else None,
         notes=notes,
     )
-    by_bound_s["network"] = timeline.exposed_comm_time_s
-    return ExplainedEstimate(estimate, max(by_bound_s, key=by_bound_s.__getitem__))
+    return ExplainedEstimate(estimate, _bound_by(kernels, timeline.exposed_comm_time_s))
+
+
+def _bound_by(kernels: TimedKernels, exposed_s: float) -> str:
+    times_s = {"compute": 0.0, "memory": 0.0, "launches": 0.0, "network": exposed_s}
+    for _, _, runs, bounds in kernels.launches:
+        times_s["compute" if bounds.compute_s >= bounds.memory_s else "memory"] += bounds.busy_s * runs
+        times_s["launches"] += bounds.launch_s * runs
+    return max(times_s, key=times_s.__getitem__)

@@ -6,7 +6,7 @@ from hespas_rt.choices import Choices
 from hespas_rt.compiling import compiled_graph
 from hespas_rt.options import Options
 from hespas_rt.ordering import timed_schedule
-from hespas_rt.prepare import Prepared, prepare, settled
+from hespas_rt.prepare import Prepared
 from hespas_rt.run.build import Profiled, build_run
 from hespas_rt.run.folder import check_trace_size
 from hespas_rt.run.result import Run
@@ -44,7 +44,6 @@ class Pipeline:
     """
 
     def __init__(self, options: Options, as_written: bool = False) -> None:
-        self._options = options
         self.choices = Choices.of(options, as_written)
         self.settings = self.choices.settings
         self._ignored = self.choices.ignored_flags()
@@ -62,23 +61,20 @@ class Pipeline:
         return self.time(self.schedule(prepared), prepared.costs)
 
     def prepare(self, program: Program) -> Prepared:
-        if self.choices.compiler == "xla":
-            return settled(lambda: (compiled_graph(program, self.choices), b""), self._options)
-        platform = ""
+        return self.choices.assumptions.settle(*self._graph(program))
+
+    def _graph(self, program: Program) -> tuple[Graph, bytes]:
+        choices, request = self.choices, self.choices.request
+        if choices.compiler == "xla":
+            return compiled_graph(program, choices), b""
         if len(program.platforms) > 1 and isinstance(self.profiler, _OnAPlatform):
-            platform = self.profiler.platform()
-        if not isinstance(measurer := self.profiler, Measurer):
-            return prepare(program, self._options, platform, self.choices.target)
-
-        def adopted() -> tuple[Graph, bytes]:
-            graph, module = program.graph(
-                self.choices.request._replace(preferred_platform=platform), self.choices.target
-            )
-            asked, count = self.choices.request.platform, self._options.get("trips") is None
-            platforms = (asked.strip().lower(),) if asked else program.platforms
-            return measurer.adopt(graph, module, platforms, program.example_arguments, count), module
-
-        return settled(adopted, self._options)
+            request = request._replace(preferred_platform=self.profiler.platform())
+        graph, module = program.graph(request, choices.target)
+        if isinstance(self.profiler, Measurer):
+            platforms = (request.platform.strip().lower(),) if request.platform else program.platforms
+            counts_loops = choices.assumptions.trips is None
+            graph = self.profiler.adopt(graph, module, platforms, program.example_arguments, counts_loops)
+        return graph, module
 
     def schedule(self, prepared: Prepared, find_equal: bool = True) -> Schedule:
         graph, target = prepared.graph, self.choices.target

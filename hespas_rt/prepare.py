@@ -1,12 +1,13 @@
 """From an open program to a graph with every count and branch settled, and its costs."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from hespas_rt.options import ProgramOptions, count_of, limits_of, request_of
 from profilers.costs.fill import check_fill
-from profilers.costs.model import CostModel
+from profilers.costs.model import CostModel, DeclaredCosts
 from profilers.costs.settle import settle
 from profilers.plug_ins import misspelt_rules
 from refine.ir.graph import Graph
@@ -20,6 +21,25 @@ class Prepared(NamedTuple):
     costs: CostModel
 
 
+@dataclass(frozen=True)
+class Assumptions:
+    """What the user says of the things that a program leaves open. Check them first: a graph can take minutes."""
+
+    trips: int | None
+    fill: Mapping[str, float]
+    declared_costs: DeclaredCosts | None
+
+    @classmethod
+    def of(cls, options: ProgramOptions) -> "Assumptions":
+        fill = options.get("fill") or {}
+        check_fill(fill)
+        return cls(count_of(options, "trips", 0), fill, declared_costs(options))
+
+    def settle(self, graph: Graph, module: bytes) -> Prepared:
+        costs = CostModel(self.declared_costs)
+        return Prepared(settle(graph.with_notes(*misspelt_rules(graph)), costs, self.trips, self.fill), module, costs)
+
+
 def prepare(
     program: Program,
     options: ProgramOptions,
@@ -27,23 +47,15 @@ def prepare(
     target: Target | None = None,
     needs_module: bool = True,
 ) -> Prepared:
+    """For the studies that need no profiler, and so no `Pipeline`."""
+    assumptions = Assumptions.of(options)
     request = request_of(options, preferred_platform)._replace(needs_module=needs_module)
-    return settled(lambda: program.graph(request, target), options)
+    return assumptions.settle(*program.graph(request, target))
 
 
-def settled(make_graph: Callable[[], tuple[Graph, bytes]], options: ProgramOptions) -> Prepared:
-    """The options are checked first, since making the graph can take minutes."""
-    trips = count_of(options, "trips", 0)
-    fill = options.get("fill") or {}
-    check_fill(fill)
-    costs = cost_model(options)
-    graph, module = make_graph()
-    return Prepared(settle(graph.with_notes(*misspelt_rules(graph)), costs, trips, fill), module, costs)
-
-
-def cost_model(options: ProgramOptions) -> CostModel:
+def declared_costs(options: ProgramOptions) -> DeclaredCosts | None:
     if (path := options.get("kernel_costs")) is None:
-        return CostModel()
+        return None
     from profilers.costs.custom_calls.costs_file import read_costs_file
 
-    return CostModel(read_costs_file(Path(path), limits_of(options)))
+    return read_costs_file(Path(path), limits_of(options))

@@ -44,7 +44,7 @@ class Timing:
     samples: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class KernelTime:
     """One kernel: `time_s` and `cost` are for one of its `count` runs in a step."""
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from hespas_rt.run.schema import KernelRow, RegionRow, Summary
@@ -23,6 +24,7 @@ _NEAR_ROOF = 0.25
 _DENSE_FLOPS_PER_BYTE = 8
 # The quickest kernels run from cache, so those with less of the time than this do not set a roof if others can.
 _TELLING_SHARE = 0.01
+_FIGURES = attrgetter("time_s", "compute_s", "memory_s", "launch_s", "knee", "work", "error", "flops", "bytes")
 
 
 class Roofs(NamedTuple):
@@ -32,25 +34,14 @@ class Roofs(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """A kernel, the bounds of one launch, and its launches in the whole step."""
+    """A kernel, the bounds of one launch, and its launches and times in the whole step."""
 
     kernel: KernelRow
     bounds: Bounds
     launches: float  # fewer than its count, if it ran beside others
     bound: str
-
-    @property
-    def total_s(self) -> float:
-        return self.launches * self.kernel.time_s
-
-    @property
-    def busy_s(self) -> float:
-        """The time in the whole step without the overhead."""
-        return self.launches * self.bounds.busy_s
-
-    def saved_s(self, flops: float = 1, bandwidth: float = 1) -> float:
-        """The time that the whole step loses on hardware that is so many times as fast."""
-        return self.busy_s - self.launches * self.bounds.scaled(flops, bandwidth).busy_s
+    total_s: float
+    busy_s: float  # without the overhead
 
 
 class Judgement(NamedTuple):
@@ -88,9 +79,13 @@ def judge(summary: Summary) -> Judgement:
     }
     roofs = _roofs(summary, kernels)
     judged = []
+    known: dict[object, tuple[Bounds, str]] = {}  # most kernels of a large step have equals
     for kernel in kernels:
-        bounds = Bounds.of(kernel) or _estimated_bounds(kernel, roofs)
-        judged.append(Judged(kernel, bounds, kernel.count * shrink.get(kernel.region, 1.0), _bound(bounds)))
+        if (figures := _FIGURES(kernel)) not in known:
+            bounds = Bounds.of(kernel) or _estimated_bounds(kernel, roofs)
+            known[figures] = bounds, _bound(bounds)
+        (bounds, bound), launches = known[figures], kernel.count * shrink.get(kernel.region, 1.0)
+        judged.append(Judged(kernel, bounds, launches, bound, launches * kernel.time_s, launches * bounds.busy_s))
     return Judgement(judged, roofs, any(kernel.compute_s is None for kernel in kernels), idle_s)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hespas_rt.report.bounds import BOUND_NAMES, Judgement
-from hespas_rt.report.kernel_slices import kernel_slices
+from hespas_rt.report.kernel_slices import RegionSlices
 from hespas_rt.report.memory_curve import memory_over_time
-from hespas_rt.report.names import short_lines
+from hespas_rt.report.names import ShortLines
 from hespas_rt.report.what_if import changes
 from hespas_rt.run.schema import Summary
 from traces.export.timeline import Slice
@@ -26,9 +26,10 @@ _FIGURES = {
 }
 
 
-def report_data(summary: Summary, judgement: Judgement, step: TimedStep) -> dict[str, Any]:
+def report_data(summary: Summary, judgement: Judgement, step: TimedStep, slices: RegionSlices) -> dict[str, Any]:
     kernels = [judged.kernel for judged in judgement.kernels]
     lines = [*(kernel.line for kernel in kernels), *(row.line for row in summary.peak_buffers)]
+    short = ShortLines(lines, summary.program)
     tables = {
         "regions": _fields(summary.regions, "name", *_WORK),
         "kernels": _fields(kernels, "name", "region", "layer", "line", "backward", *_WORK)
@@ -44,22 +45,22 @@ def report_data(summary: Summary, judgement: Judgement, step: TimedStep) -> dict
         "idle": judgement.idle_s,
         "observed": step.timeline.is_observed,
         "boundNames": BOUND_NAMES,
-        "shortLines": dict(sorted(short_lines(lines, summary.program).items())),
+        "shortLines": {line: short.of(line) for line in dict.fromkeys(lines) if line},
         "changes": [change._asdict() for change in changes(summary, judgement, step)],
-        "tables": tables | _timeline_tables(summary, judgement, step),
+        "tables": tables | _timeline_tables(judgement, step, slices),
     }
 
 
-def _timeline_tables(summary: Summary, judgement: Judgement, step: TimedStep) -> dict[str, Any]:
+def _timeline_tables(judgement: Judgement, step: TimedStep, slices: RegionSlices) -> dict[str, Any]:
     timeline, tasks = step.timeline, step.graph.tasks
-    slices = [(region, *part) for region, parts in kernel_slices(summary, judgement).items() for part in parts]
+    slice_rows = [(region, *part) for region, parts in slices.items() for part in parts]
     changes_s, in_use = memory_over_time(judgement, step)
     return {
         "nodes": {"task": _packed(timeline.task_ids), "start": _packed(timeline.starts), "end": _packed(timeline.ends)},
         "exposed": _columns(("start", "end"), timeline.exposed_spans(tasks)),
         "skips": _columns(("start", "end", "trips"), timeline.skips),
         "tasks": _columns(("name", "kind", "axes", "bytes", "group_size", "is_host"), list(map(_task_row, tasks))),
-        "slices": _columns(("region", *Slice._fields), slices),
+        "slices": _columns(("region", *Slice._fields), slice_rows),
         "memory": {"start": _packed(changes_s), "bytes": _packed(in_use)},
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from hespas_rt.report.bounds import COMPUTE, EXPOSED, IDLE, MEMORY, OVERHEAD, UNKNOWN, Judged, Judgement
-from hespas_rt.report.names import kernel_kind, short_lines, unnumbered
+from hespas_rt.report.names import ShortLines, kernel_kind, unnumbered
 from hespas_rt.run.schema import Summary
 from hespas_rt.units import counted, percent, seconds, size
 
@@ -58,7 +58,7 @@ class Finding(NamedTuple):
 def findings(summary: Summary, judgement: Judgement) -> list[Finding]:
     """The memory comes first if the step may not fit, since then its time is of no use."""
     lines = [*(judged.kernel.line for judged in judgement.kernels), *(row.line for row in summary.peak_buffers)]
-    short = short_lines(lines, summary.program)
+    short = ShortLines(lines, summary.program)
     is_tight = summary.memory_capacity_bytes and not summary.fits
     told = [_memory(summary, short)] if is_tight and summary.peak_buffers else []
     parts = judgement.step_parts(summary)
@@ -91,7 +91,7 @@ def _location(layer: str, line: str) -> str:
     return (f" in {_cut(layer)}" if layer else "") + (f" at {_cut(line)}" if line else "")
 
 
-def _memory(summary: Summary, short: dict[str, str]) -> Finding:
+def _memory(summary: Summary, short: ShortLines) -> Finding:
     role, role_bytes = _largest((row.role, row.bytes) for row in summary.peak_buffers)
     peak, filling = size(summary.peak_memory_bytes), _PLURALS.get(role, role)
     verdict = "may not fit" if summary.fits is None else "does not fit"
@@ -101,7 +101,7 @@ def _memory(summary: Summary, short: dict[str, str]) -> Finding:
     if named:
         (layer, line), site_bytes = _largest(((unnumbered(row.layer), row.line), row.bytes) for row in named)
         amount = "all" if site_bytes == role_bytes else size(site_bytes)
-        observation += f", {amount} of it{_location(layer, short.get(line, ''))}"
+        observation += f", {amount} of it{_location(layer, short.of(line))}"
     return Finding(f"{observation}.", _FOR_ROLE.get(role, ""))
 
 
@@ -115,7 +115,7 @@ def _communication(summary: Summary) -> Finding:
     return Finding(observation, "Try more work for each device, another sharding, or faster links.")
 
 
-def _compute(summary: Summary, judgement: Judgement, bound: str, bound_s: float, short: dict[str, str]) -> Finding:
+def _compute(summary: Summary, judgement: Judgement, bound: str, bound_s: float, short: ShortLines) -> Finding:
     step_s = summary.step_time_s
     held = [judged for judged in judgement.kernels if judged.bound == bound and judged.total_s]
     kind, kind_s = _largest((kernel_kind(judged.kernel.name), judged.total_s) for judged in held) if held else ("", 0.0)
@@ -127,7 +127,7 @@ def _compute(summary: Summary, judgement: Judgement, bound: str, bound_s: float,
     (layer, line), site_s = _largest(
         ((unnumbered(judged.kernel.layer), judged.kernel.line), judged.total_s) for judged in alike
     )
-    location = _location(layer, short.get(line, ""))
+    location = _location(layer, short.of(line))
     held_by = "at its declared time" if _is_declared(alike[0]) else _HELD_BY[bound]
     share, site_share = percent(kind_s, step_s), percent(site_s, step_s)
     subject, verb = (f"One {_cut(kind)} kernel", "takes") if len(alike) == 1 else (f"The {_cut(kind)} kernels", "take")

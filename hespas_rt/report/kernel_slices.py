@@ -7,8 +7,10 @@ from hespas_rt.report.names import kernel_kind, unnumbered
 from hespas_rt.run.schema import Summary
 from traces.export.timeline import Slice
 
+RegionSlices = dict[str, list[Slice]]
 
-def kernel_slices(summary: Summary, judgement: Judgement | None = None) -> dict[str, list[Slice]]:
+
+def kernel_slices(summary: Summary, judgement: Judgement | None = None) -> RegionSlices:
     """By region, in launch order. Equal regions share a name and a time, so their like kernels share a slice."""
     counts = {row.name: row.count for row in summary.regions}
     alike: dict[str, dict[object, list[Judged]]] = defaultdict(dict)

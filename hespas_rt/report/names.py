@@ -12,28 +12,30 @@ def unnumbered(layer: str) -> str:
     return re.sub(r"\d+(?=/|$|'?\])", "*", layer)
 
 
+@lru_cache(maxsize=1 << 12)
 def kernel_kind(name: str) -> str:
     """Without the number that XLA gives each kernel, and whether anything was fused with it."""
     return re.sub(r"[._]\d+$", "", name).removesuffix(" fusion")
 
 
-def short_lines(lines: Iterable[str], program: str) -> dict[str, str]:
-    """For each `path:line`, the shortest end of its path that no other file has."""
-    split = {line: line.rpartition(":") for line in set(lines) if line}
-    parts = {path: re.split(r"[\\/]", path) for path, _, _ in split.values()}
-    namesakes = defaultdict(list)
-    for path, steps in parts.items():
-        namesakes[steps[-1]].append(path)
-    short = {}
-    for path, steps in parts.items():
-        others = [parts[other] for other in namesakes[steps[-1]] if other != path]
-        kept = 1
-        while kept < len(steps) and any(other[-kept:] == steps[-kept:] for other in others):
-            kept += 1
-        short[path] = "/".join(steps[-kept:])
-    # A module with no debug information has only its own lines to point at.
-    module = None if program.endswith(".py") else program
-    return {
-        line: f"module line {number}" if path == module else short[path] + colon + number
-        for line, (path, colon, number) in split.items()
-    }
+class ShortLines:
+    """Gives a `path:line` the shortest end of its path that no other file among `lines` has."""
+
+    def __init__(self, lines: Iterable[str], program: str) -> None:
+        parts = {path: re.split(r"[\\/]", path) for path in {line.rpartition(":")[0] for line in lines if line}}
+        namesakes = defaultdict(list)
+        for path, steps in parts.items():
+            namesakes[steps[-1]].append(path)
+        self._short = {}
+        for path, steps in parts.items():
+            others = [parts[other] for other in namesakes[steps[-1]] if other != path]
+            kept = 1
+            while kept < len(steps) and any(other[-kept:] == steps[-kept:] for other in others):
+                kept += 1
+            self._short[path] = "/".join(steps[-kept:])
+        # A module with no debug information has only its own lines to point at.
+        self._module = None if program.endswith(".py") else program
+
+    def of(self, line: str) -> str:
+        path, colon, number = line.rpartition(":")
+        return f"module line {number}" if path == self._module else self._short.get(path, path) + colon + number

@@ -5,6 +5,7 @@ A kernel's `Bounds` say what it takes on faster hardware, and the step is played
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from hespas_rt.report.bounds import UNKNOWN, Judged, Judgement
@@ -32,6 +33,10 @@ def changes(summary: Summary, judgement: Judgement, step: TimedStep) -> list[Cha
             times_s[judged.kernel.region] += time_of(judged)
         return times_s
 
+    def saved_on(**faster: float) -> dict[str, float]:
+        gain_s = cache(lambda bounds: bounds.busy_s - bounds.scaled(**faster).busy_s)
+        return by_region(lambda kernel: kernel.launches * gain_s(kernel.bounds))
+
     def saving(key: str, name: str, saved_s: dict[str, float]) -> Change:
         """`saved_s` is the time that each region loses in the whole step."""
         regions = [row for row in summary.regions if row.count]
@@ -44,8 +49,8 @@ def changes(summary: Summary, judgement: Judgement, step: TimedStep) -> list[Cha
         return Change(key, name, step_s, judgement.estimated)
 
     tried = [
-        saving("bandwidth", "Twice the memory bandwidth", by_region(lambda kernel: kernel.saved_s(bandwidth=2))),
-        saving("flops", "Twice the FLOP/s", by_region(lambda kernel: kernel.saved_s(flops=2))),
+        saving("bandwidth", "Twice the memory bandwidth", saved_on(bandwidth=2)),
+        saving("flops", "Twice the FLOP/s", saved_on(flops=2)),
     ]
     held_s = by_region(lambda kernel: kernel.total_s if kernel.bound == UNKNOWN else kernel.busy_s)
     held_s |= judgement.idle_s

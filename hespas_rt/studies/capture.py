@@ -6,13 +6,14 @@ from pathlib import Path
 
 from hespas_rt.choices import Choices
 from hespas_rt.options import FilePath, Options
-from hespas_rt.prepare import cost_model
+from hespas_rt.prepare import declared_costs
 from hespas_rt.run.captured import PROFILER, CapturedStep, Projection, captured_run
 from hespas_rt.run.captured_trace import captured_trace
 from hespas_rt.run.folder import check_trace_size
 from hespas_rt.run.result import Run
 from hespas_rt.units import counted
 from profilers.calibration.nominal import nominal_cpu
+from profilers.costs.model import CostModel
 from profilers.hardware.catalogue import find_hardware, find_preset
 from profilers.hardware.spec import Hardware
 from profilers.measuring.capture.files import CaptureFiles, open_files
@@ -101,7 +102,7 @@ def read_step(source: FilePath | CaptureFiles, options: Options, worker: Worker 
     limits, asked_devices = choices.settings.limits, choices.request.devices
     named_chip = find_hardware(choices.settings.device, limits) if choices.settings.device else None
     files = source if isinstance(source, CaptureFiles) else open_files(Path(source), limits)
-    recording = read_recording(files, cost_model(options), limits, asked_devices, worker)
+    recording = read_recording(files, CostModel(declared_costs(options)), limits, asked_devices, worker)
     by_device = {device: executions(runs, recording.instructions) for device, runs in recording.runs.items()}
     mean = mean_step(by_device, recording.capture.marked_steps)
     programs = list(dict.fromkeys(run.event.program for run in mean.runs))

@@ -38,8 +38,11 @@ def product_cost(op: Op, multiply_adds: int, shape: MatmulShape | None) -> Cost:
     for side in sides:
         if side.startswith("complex"):
             multiply_adds *= 2  # so four real ones, for two complex numbers
-    return streamed(op)._replace(
+    moved = streamed(op)
+    return Cost(
         matmul_flops=2 * multiply_adds,
+        bytes_read=moved.bytes_read,
+        bytes_written=moved.bytes_written,
         matmul_dtype=dtype,
         matmul_passes=passes,
         matmul_shape=shape,

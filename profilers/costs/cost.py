@@ -127,6 +127,10 @@ class Cost(NamedTuple):
             self.bytes_written,
         )
 
+    def with_traffic(self, bytes_read: int, bytes_written: int) -> "Cost":
+        """The same work with other bytes. It is several times as quick as `_replace`."""
+        return Cost._make((*self[:4], bytes_read, bytes_written, *self[6:]))
+
     def __add__(self, other: "Cost") -> "Cost":  # type: ignore[override]
         if not isinstance(other, Cost):
             return NotImplemented

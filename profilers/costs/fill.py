@@ -53,6 +53,8 @@ def routing_notes(op: Op) -> tuple[Note, ...]:
 
 
 def check_fill(fill: Mapping[str, float]) -> None:
+    if not isinstance(fill, Mapping):
+        raise InputError(f"fill is {fill!r}, not a mapping.", 'Write it like fill={"cache": 0.5}.')
     for name, share in fill.items():
         if name not in BUFFERS:
             hint = suggest(str(name), BUFFERS)

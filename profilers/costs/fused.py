@@ -62,7 +62,7 @@ def traffic(ops: Sequence[Op], outputs: Sequence[Tensor], costs: CostOf) -> Kern
 def fused_cost(ops: Sequence[Op], outputs: Sequence[Tensor], costs: CostOf) -> Cost:
     moved = traffic(ops, outputs, costs)
     work = total((costs(op), share) for op, share in moved.shares)
-    return work._replace(bytes_read=round(sum(moved.read.values())), bytes_written=sum(moved.written.values()))
+    return work.with_traffic(round(sum(moved.read.values())), sum(moved.written.values()))
 
 
 def fusion_cost(op: Op, costs: CostOf) -> Cost:

@@ -10,6 +10,8 @@ from profilers.costs.table import RULES, declared_by, streamed, user_rule
 from refine.ir.graph import CUSTOM_CALL, FUSION, Op, executed
 from refine.support.notes import Note
 
+DeclaredCosts = Callable[[Op], Cost | None]
+
 # Importing these fills the table.
 _RULE_MODULES = (contractions, convolutions, elementwise, movement, reductions)
 
@@ -24,7 +26,7 @@ class CostModel:
         costs(op).matmul_flops, costs.total(region.ops).bytes
     """
 
-    def __init__(self, declared: Callable[[Op], Cost | None] | None = None) -> None:
+    def __init__(self, declared: DeclaredCosts | None = None) -> None:
         self.declared = declared
         self._known: dict[int, tuple[Op, Cost]] = {}
 

@@ -1,7 +1,8 @@
 """A kernel's time, in the parts that a what-if can change."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 # Times are stored in full, so a difference beyond this is no rounding error.
@@ -27,7 +28,7 @@ class KernelFigures(Protocol):
     def error(self) -> float | None: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Bounds:
     """What a kernel would take if only its arithmetic, or only its traffic, held it up, and how the two combine.
 
@@ -51,7 +52,7 @@ class Bounds:
     work: str = ""
     error: float | None = None
 
-    @property
+    @cached_property
     def busy_s(self) -> float:
         """The time without the launch."""
         longer, shorter = max(self.compute_s, self.memory_s), min(self.compute_s, self.memory_s)
@@ -65,9 +66,8 @@ class Bounds:
 
     def scaled(self, flops: float = 1, bandwidth: float = 1, launch: float = 1) -> "Bounds":
         """On hardware whose arithmetic, memory and launches are so many times as fast."""
-        return replace(
-            self, compute_s=self.compute_s / flops, memory_s=self.memory_s / bandwidth, launch_s=self.launch_s / launch
-        )
+        parts = self.compute_s / flops, self.memory_s / bandwidth, self.launch_s / launch
+        return Bounds(*parts, self.knee, self.work, self.error)
 
     @classmethod
     def of(cls, kernel: KernelFigures) -> "Bounds | None":

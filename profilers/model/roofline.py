@@ -34,6 +34,19 @@ class TimedKernels(NamedTuple):
     notes: tuple[str, ...]
     model: str
 
+    def timings(self, schedule: Schedule) -> dict[str, Timing]:
+        totals_s: dict[str, float] = defaultdict(float)
+        declared = set()
+        for kernel, cost, runs, bounds in self.launches:
+            region = schedule.region_of(kernel.hero.id)
+            totals_s[region] += bounds.time_s * runs
+            if cost.basis == "declared":
+                declared.add(region)
+        return {
+            name: Timing(totals_s[name] / count, "declared" if name in declared else "modelled")
+            for name, count in schedule.counts.items()
+        }
+
 
 def _paging_s(timer: KernelTimer, graph: Graph, plan: KernelPlan) -> float:
     """For each byte written, its share of the time that a host spends mapping the step's temporaries afresh."""
@@ -118,15 +131,4 @@ class Roofline:
             _kernel_time(kernel, cost, count, schedule.region_of(kernel.hero.id), bounds)
             for kernel, cost, count, bounds in timed.launches
         ]
-        return Profile(_timings(schedule, kernels), tuple(kernels), warnings=timed.notes, model=timed.model)
-
-
-def _timings(schedule: Schedule, kernels: list[KernelTime]) -> dict[str, Timing]:
-    totals_s: dict[str, float] = defaultdict(float)
-    for kernel in kernels:
-        totals_s[kernel.region] += kernel.time_s * kernel.count
-    declared = {kernel.region for kernel in kernels if kernel.source == "declared"}
-    return {
-        name: Timing(totals_s[name] / count, "declared" if name in declared else "modelled")
-        for name, count in schedule.counts.items()
-    }
+        return Profile(timed.timings(schedule), tuple(kernels), warnings=timed.notes, model=timed.model)

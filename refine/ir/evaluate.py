@@ -101,7 +101,8 @@ class Evaluator:
 
     def learn(self, ops: Iterable[Op]) -> None:
         for op in ops:
-            self.makers.update((tensor.id, op) for tensor in op.results)
+            for tensor in op.results:
+                self.makers[tensor.id] = op
             if op.name == WHILE:
                 self._learn_loop(op)
             elif op.name == CASE:

@@ -295,13 +295,13 @@ def free_tensors(block: Block) -> tuple[Tensor, ...]:
 
 
 def fresh_ids(graph: Graph) -> Iterator[int]:
-    """Ids that no op or tensor of the graph has."""
+    """Ids that no op or tensor of the graph has. The graph is walked only once the first is asked for."""
     largest = max((tensor.id for tensor in graph.main.arguments), default=0)
     for op in nested(graph.main.ops):
         largest = max(largest, op.id, *(tensor.id for tensor in op.results))
         for body in op.bodies:
             largest = max([largest, *(tensor.id for tensor in body.arguments)])
-    return itertools.count(largest + 1)
+    yield from itertools.count(largest + 1)
 
 
 def rewrite(block: Block, change: Callable[[Op], Op]) -> Block:

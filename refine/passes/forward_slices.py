@@ -3,13 +3,15 @@
 An unrolled scan stacks what it saves for the backward pass, which slices it apart again. XLA never builds that stack.
 """
 
-from refine.ir.graph import CASE, WHILE, Block, Graph, Op, Tensor, use_counts
+from refine.ir.graph import CASE, WHILE, Block, Graph, Op, Tensor, nested, use_counts
 from refine.passes.target import Target
 
 
 def forward_slices(graph: Graph, target: Target) -> Graph:
     """As XLA's AlgebraicSimplifier does."""
     if not target.is_modelled or target.as_written or graph.optimised:
+        return graph
+    if not any(op.name == "stablehlo.concatenate" for op in nested(graph.main.ops)):
         return graph
     main = _forwarded(graph.main)
     return graph if main is graph.main else graph._replace(main=main)

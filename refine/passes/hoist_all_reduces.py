@@ -5,6 +5,7 @@ This is gradient accumulation. XLA leaves a reduce-scatter in the loop by defaul
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 from refine.ir.graph import CASE, CONSTANT, WHILE, Block, Graph, Op, Tensor, fresh_ids, nested, use_counts
 from refine.passes.reductions import LINEAR_MOVES, is_sum, optimises_collectives
@@ -21,11 +22,16 @@ def hoist_all_reduces(graph: Graph, target: Target) -> Graph:
 class _Hoister:
     def __init__(self, graph: Graph) -> None:
         self._ids = fresh_ids(graph)
-        self._zeros: set[int] = set()
-        for op in nested(graph.main.ops):
-            is_copy = op.kind in ("broadcast_in_dim", "copy", *LINEAR_MOVES) and op.operands[0].id in self._zeros
+        self._main = graph.main
+
+    @cached_property
+    def _zeros(self) -> set[int]:
+        zeros: set[int] = set()
+        for op in nested(self._main.ops):
+            is_copy = op.kind in ("broadcast_in_dim", "copy", *LINEAR_MOVES) and op.operands[0].id in zeros
             if is_copy or (op.name == CONSTANT and op.value == 0):
-                self._zeros.add(op.result.id)
+                zeros.add(op.result.id)
+        return zeros
 
     def block(self, block: Block) -> Block:
         """Inner loops come first, so a reduction leaves as many loops as only add it up."""

@@ -33,7 +33,7 @@ class _Liveness:
     def _visit(self, block: Block) -> None:
         self._read.update(tensor.id for tensor in block.results)
         for op in reversed(block.ops):
-            is_unread = not any(tensor.id in self._read for tensor in op.results)
+            is_unread = self._read.isdisjoint([tensor.id for tensor in op.results])
             if op.name == WHILE:
                 self._visit_loop(op, is_unread)
             elif op.name == CASE:
@@ -44,8 +44,10 @@ class _Liveness:
             elif is_unread or not _is_pure(op):
                 self._pending += [*reads(op), *op.results]
             else:
-                self._needs.update((tensor.id, reads(op)) for tensor in op.results)
-            self._read.update(tensor.id for tensor in op.operands)
+                for tensor in op.results:
+                    self._needs[tensor.id] = reads(op)
+            for tensor in op.operands:
+                self._read.add(tensor.id)
 
     def _visit_loop(self, loop: Op, is_unread: bool) -> None:
         self.loops.append(loop)

@@ -1,5 +1,6 @@
 """What a GPU's matmul does as it loads and stores its tiles, as XLA's GemmFusion and GemmRewriter decide it."""
 
+import math
 from collections import Counter
 
 from profilers.costs.movement import SELECTING
@@ -23,10 +24,10 @@ def is_matrix_vector(op: Op) -> bool:
         return False
     dims = op.dot_dims
     sides = (dims.lhs_batch + dims.lhs_contracting, dims.rhs_batch + dims.rhs_contracting)
-    return any(
-        all(size == 1 for axis, size in enumerate(tensor.shape) if axis not in shared)
-        for tensor, shared in zip(op.operands, sides, strict=False)
-    )
+    for tensor, shared in zip(op.operands, sides, strict=False):
+        if tensor.size == math.prod([tensor.shape[axis] for axis in shared]):
+            return True
+    return False
 
 
 def stored_dtype(flow: Dataflow, group: Group, operand: Tensor) -> str:

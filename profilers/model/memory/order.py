@@ -3,8 +3,9 @@
 import heapq
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
-from profilers.model.fusion.plan import KernelPlan
+from profilers.model.fusion.plan import Kernel, KernelPlan
 from profilers.model.memory.buffers import Buffers
 from refine.ir.graph import HOST, TO_HOST
 
@@ -16,17 +17,30 @@ def candidate_orders(buffers: Buffers, is_frugal: bool) -> list[Sequence[int]]:
         return [range(len(plan.kernels))]
     if plan.style and plan.style.host:
         return [_breadth_first(plan)]
-    as_written = _just_in_time(plan)
-    return [as_written, _ListScheduler(buffers, as_written).order()] if is_frugal else [as_written]
+    producer = {tensor.id: index for index, kernel in enumerate(plan.kernels) for tensor in kernel.outputs}
+    parents = [[producer[tensor.id] for tensor in kernel.inputs if tensor.id in producer] for kernel in plan.kernels]
+    as_written = _just_in_time(plan, producer, parents)
+    if not is_frugal or _has_one_order(plan, parents):
+        return [as_written]
+    listed = _ListScheduler(buffers, as_written, parents).order()
+    return [as_written] if listed == as_written else [as_written, listed]
 
 
-def _just_in_time(plan: KernelPlan) -> list[int]:
+def _has_one_order(plan: KernelPlan, parents: list[list[int]]) -> bool:
+    """Whether each kernel needs the one before it. Those on scalars, such as a loop's counter, do not matter."""
+    large = [index for index, kernel in enumerate(plan.kernels) if kernel.bodies or _handles_arrays(kernel)]
+    return all(before in parents[index] for before, index in pairwise(large))
+
+
+def _handles_arrays(kernel: Kernel) -> bool:
+    return any(tensor.size > 1 for tensor in (*kernel.outputs, *kernel.inputs))
+
+
+def _just_in_time(plan: KernelPlan, producer: dict[int, int], parents: list[list[int]]) -> list[int]:
     """The program's order, but weights are cast, gathered or fetched only when they are needed, as depth first.
 
     What goes to the host goes as soon as it is made.
     """
-    producer = {tensor.id: index for index, kernel in enumerate(plan.kernels) for tensor in kernel.outputs}
-    parents = [[producer[tensor.id] for tensor in kernel.inputs if tensor.id in producer] for kernel in plan.kernels]
     deferred: set[int] = set()
     position: list[float] = list(range(len(plan.kernels)))
     for index, kernel in enumerate(plan.kernels):
@@ -58,7 +72,7 @@ def _breadth_first(plan: KernelPlan) -> Sequence[int]:
 class _ListScheduler:
     """Of the kernels that are ready, always the one that frees most and takes least, as in XLA's ListScheduler."""
 
-    def __init__(self, buffers: Buffers, guide: Sequence[int]) -> None:
+    def __init__(self, buffers: Buffers, guide: Sequence[int], parents: list[list[int]]) -> None:
         kernels = buffers.plan.kernels
         self._buffers = buffers
         self._rank = {index: rank for rank, index in enumerate(guide)}
@@ -67,10 +81,7 @@ class _ListScheduler:
             for buffer, tensor in buffers.tensors.items()
             if buffer not in buffers.results and tensor.space != HOST
         }
-        producer = {tensor.id: index for index, kernel in enumerate(kernels) for tensor in kernel.outputs}
-        self._waiting_for = [
-            {producer[tensor.id] for tensor in kernel.inputs if tensor.id in producer} for kernel in kernels
-        ]
+        self._waiting_for = list(map(set, parents))
         self._consumers: list[list[int]] = [[] for _ in kernels]
         self._users: dict[int, set[int]] = {buffer: set() for buffer in self._sizes}  # those that have yet to run
         for index in range(len(kernels)):

@@ -23,11 +23,10 @@ def can_overwrite(kernel: Kernel, source: Tensor, output: Tensor) -> bool:
 
 
 def _is_read_in_step(source_id: int, ops: Sequence[Op], output_id: int) -> bool:
-    in_step, out_of_step = {source_id}, set[int]()
+    is_in_step = {source_id: True}  # of the tensors that depend on the source
     for op in ops:
-        operands = {tensor.id for tensor in op.operands}
-        if operands & out_of_step or (operands & in_step and op.name not in _ELEMENTWISE):
-            out_of_step.update(tensor.id for tensor in op.results)
-        elif operands & in_step:
-            in_step.update(tensor.id for tensor in op.results)
-    return output_id in in_step
+        dependent = [is_in_step[tensor.id] for tensor in op.operands if tensor.id in is_in_step]
+        if dependent:
+            for tensor in op.results:
+                is_in_step[tensor.id] = op.name in _ELEMENTWISE and all(dependent)
+    return is_in_step.get(output_id, False)

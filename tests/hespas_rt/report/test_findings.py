@@ -14,7 +14,7 @@ from hespas_rt.report import report_html
 from hespas_rt.report.bounds import judge
 from hespas_rt.report.findings import findings
 from hespas_rt.report.memory_curve import memory_over_time
-from hespas_rt.report.names import short_lines
+from hespas_rt.report.names import ShortLines
 from hespas_rt.report.what_if import changes
 from hespas_rt.run.schema import LloRow
 from hespas_rt.studies.compare import compare
@@ -69,7 +69,8 @@ def test_memory_changes_when_its_kernel_starts_and_not_during_the_wait_before(wa
 
 @given(st.sets(st.lists(st.sampled_from(["a", "b", "model.py"]), min_size=1, max_size=4).map("/".join), max_size=8))
 def test_two_files_never_look_the_same(paths):
-    short = short_lines([f"{path}:1" for path in paths], "program.mlir")
+    lines = [f"{path}:1" for path in paths]
+    short = dict(zip(lines, map(ShortLines(lines, "program.mlir").of, lines), strict=True))
     assert len(set(short.values())) == len(paths)
     assert all(line.endswith(name) for line, name in short.items())
 

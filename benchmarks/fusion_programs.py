@@ -7,6 +7,7 @@ real width, so that memory and traffic are not all padding.
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -223,6 +224,47 @@ def prefill(platform: str) -> jax.export.Exported:
     return jax.export.export(step, platforms=[platform])(weights, jax.ShapeDtypeStruct((batch, length, width), BF16))
 
 
+def adapters(platform: str) -> jax.export.Exported:
+    """Low-rank adapters on six frozen, scanned and gated layers, data parallel."""
+    mesh = common.auto_mesh(data=4)
+    layers, tokens, width, mlp, rank = 6, 16_384, 2048, 5632, 16
+    sides = {"gate": (width, mlp), "up": (width, mlp), "down": (mlp, width)}
+    shapes = {f"{name}_in": (layers, rows, rank) for name, (rows, _) in sides.items()}
+    shapes |= {f"{name}_out": (layers, rank, columns) for name, (_, columns) in sides.items()}
+
+    def layer(x: jax.Array, weights: Any) -> Any:
+        def dense(x: jax.Array, name: str) -> jax.Array:
+            return x @ weights[name] + x @ weights[f"{name}_in"].astype(BF16) @ weights[f"{name}_out"].astype(BF16)
+
+        y = normalised(x)
+        return x + dense(jax.nn.silu(dense(y, "gate")) * dense(y, "up"), "down"), None
+
+    def loss(params: Any, data: Any) -> jax.Array:
+        return jnp.mean(lax.scan(jax.checkpoint(layer), data["x"], params | data["frozen"])[0].astype(F32) ** 2)
+
+    frozen = {name: common.sharded((layers, *shape), BF16, mesh) for name, shape in sides.items()}
+    data = {"x": common.sharded((tokens, width), BF16, mesh, "data"), "frozen": frozen}
+    return training(platform, loss, shapes, {}, data, mesh, optax.adamw(1e-3))
+
+
+def towers(platform: str) -> jax.export.Exported:
+    """Two MLPs in f32 under a contrastive loss over the whole batch, data parallel."""
+    mesh = common.auto_mesh(data=4)
+    batch, widths = 16_384, (1024, 4096, 2048, 512)
+    shapes = {f"{side}/{index}": shape for side in ("left", "right") for index, shape in enumerate(pairwise(widths))}
+
+    def loss(params: Any, data: Any) -> jax.Array:
+        def embedded(side: str) -> jax.Array:
+            hidden = jax.nn.gelu(jax.nn.gelu(data[side] @ params[f"{side}/0"]) @ params[f"{side}/1"])
+            return normalised(hidden @ params[f"{side}/2"])
+
+        scores = common.constrain(embedded("left") @ embedded("right").T, mesh, "data")
+        return optax.softmax_cross_entropy_with_integer_labels(scores, jnp.arange(batch)).mean()
+
+    data = dict.fromkeys(("left", "right"), common.sharded((batch, widths[0]), F32, mesh, "data"))
+    return training(platform, loss, shapes, {}, data, mesh, optax.adam(1e-3))
+
+
 # The rules of the model were written with these programs' compiled forms in view.
 STUDIED: dict[str, Export] = {
     "decoder": decoder,
@@ -233,10 +275,9 @@ STUDIED: dict[str, Export] = {
     "transformer": example(transformer, 16, vocab=8192, sequence=512, width=1024, heads=8, mlp=4096, fsdp=2),
     "resnet": example(resnet, blocks=(1, 1), width=64, image_size=224, classes=1000, batch=64, dtype="bfloat16"),
     "moe": example(moe, vocab=8192, tokens=4096, width=1024, mlp=4096, layers=1, experts=8, devices=4),
-}
-# These were not: their figures are blind.
-HELD_OUT: dict[str, Export] = {
     "pipeline": example(pipeline, width=1024, mlp=4096, microbatch_size=1024, replicas=1),
     "mixer": mixer,
     "prefill": prefill,
 }
+# These were not: their figures are blind.
+HELD_OUT: dict[str, Export] = {"adapters": adapters, "towers": towers}

@@ -313,3 +313,17 @@ def rewrite(block: Block, change: Callable[[Op], Op]) -> Block:
         return change(op)
 
     return block._replace(ops=tuple(map(visit, block.ops)))
+
+
+def with_tensors(block: Block, change: Callable[[Tensor], Tensor]) -> Block:
+    """Apply `change` to every tensor, in loops and conditionals too. An unchanged op stays the same object."""
+
+    def visit(op: Op) -> Op:
+        operands, results = tuple(map(change, op.operands)), tuple(map(change, op.results))
+        if op.name in (WHILE, CASE):
+            op = op._replace(bodies=tuple(with_tensors(body, change) for body in op.bodies))
+        is_same = (operands, results) == (op.operands, op.results)
+        return op if is_same else op._replace(operands=operands, results=results)
+
+    arguments, results = tuple(map(change, block.arguments)), tuple(map(change, block.results))
+    return Block(arguments, tuple(map(visit, block.ops)), results)

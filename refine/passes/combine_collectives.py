@@ -13,8 +13,8 @@ MIB = 1 << 20
 _DEFAULT = dict.fromkeys(("all_gather", "all_reduce", "reduce_scatter"), 30 * MIB + 7)
 # Usual values of --xla_gpu_*_combine_threshold_bytes in published MaxText recipes.
 _RECIPE = {"all_gather": 1024 * MIB, "all_reduce": 1024 * MIB, "reduce_scatter": 128 * MIB}
-# The TPU's compiler was seen to combine small all-reduces, and nothing else. Its threshold is not published.
-_TPU = {"all_reduce": _DEFAULT["all_reduce"]}
+# The TPU's compiler was seen to combine all-reduces, to 64 MiB and more, and nothing else. Its limit is not published.
+_TPU = {"all_reduce": 128 * MIB}
 _MOST_OPERANDS = 256
 # A recipe's thresholds are tuned to about a layer. Outside a loop, one collective for all layers could not hide.
 _FEWEST_IN_A_RECIPE = 8

@@ -11,6 +11,7 @@ from profilers.model.fusion.dead_carries import without_dead_carries
 from profilers.model.fusion.layouts import is_foldable
 from profilers.model.fusion.matmuls import stored_dtype
 from profilers.model.fusion.multi_output import merge_neighbours
+from profilers.model.fusion.narrowing import with_narrow_operands
 from profilers.model.fusion.plan import Kernel, KernelPlan, Style
 from profilers.model.fusion.prefetches import with_hbm_traffic
 from profilers.model.fusion.producers import fuse_producers
@@ -27,7 +28,8 @@ def fuse(graph: Graph, costs: CostModel, style: Style | None) -> KernelPlan:
     if graph.optimised or style is None:
         return _Fuser(graph, costs, None).plan(graph.main)
     fuser = _Fuser(graph, costs, style)
-    plan = fuser.plan(without_dead_carries(graph.main))
+    main = without_dead_carries(graph.main)
+    plan = fuser.plan(with_narrow_operands(main) if style.rounds_f32 else main)
     return with_vmem(plan, style.vmem_bytes, fuser.simplifier.cost) if style.vmem_bytes else plan
 
 

@@ -40,6 +40,7 @@ class Style(NamedTuple):
     normalisations: bool = False  # a softmax or a norm is one kernel, which holds a row at a time
     gathers: bool = True  # a gather of rows joins its consumers. A TPU's is a transfer of its own
     skips_fills: bool = False  # a scan's outputs are allocated, and not first filled with zeros
+    rounds_f32: bool = False  # its matmuls take f32 as bf16, unless they ask for more precision
     memory_bytes: float = math.inf  # the device's, within which the compiler reorders kernels to hide collectives
     vmem_bytes: float = 0  # on-chip memory in which the compiler keeps tensors between kernels
     # XLA's CPU back end hands reductions and matmuls to a library that wants plain row-major operands, never computes a
@@ -49,7 +50,7 @@ class Style(NamedTuple):
 
 STYLES = {
     "gpu": Style(normalisations=True),
-    "tpu": Style(around_matmuls=True, gathers=False, skips_fills=True),
+    "tpu": Style(around_matmuls=True, gathers=False, skips_fills=True, rounds_f32=True),
     "cpu": Style(multi_output=False, host=True),
 }
 

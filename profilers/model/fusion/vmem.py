@@ -11,9 +11,11 @@ from profilers.costs.movement import SELECTING
 from profilers.model.fusion.plan import VMEM, Kernel, KernelPlan, without_traffic
 from refine.ir.graph import CUSTOM_CALL, WHILE, Tensor
 
-# Chosen on the studied programs of benchmarks/fusion.py. The rest is scratch memory, prefetches under way, and gaps.
-_USABLE_SHARE = 0.5
+# Chosen on the studied programs of benchmarks/fusion.py. The rest is the kernels' own scratch memory.
+_USABLE_SHARE = 0.75
 _LONGEST_STAY = 32  # in kernels
+# They run beside other kernels for long, so their buffers would hold the room too long.
+_FROM_HBM = ("all_gather", "reduce_scatter")
 _LEAST_TRIPS = 3  # for a loop to keep what it carries on the chip
 
 
@@ -87,7 +89,7 @@ class _Placement:
         for source, output in zip(kernel.reuses, kernel.outputs, strict=False):
             self._buffer_of[output.id] = self._buffer(source)
         tensors = {self._buffer(tensor): tensor for tensor in (*kernel.inputs, *kernel.outputs)}
-        if kernel.bodies or kernel.hero.name == CUSTOM_CALL:
+        if kernel.bodies or kernel.hero.name == CUSTOM_CALL or kernel.hero.kind in _FROM_HBM:
             self._in_hbm.update(tensors)
             return
         if kernel.cost is None and not kernel.hero.comm:

@@ -172,7 +172,7 @@ class TestCache:
         assert measured(program, in_process=True).regions[0].source == "measured"
 
     def test_an_entry_of_the_first_format_is_a_hit(self, cache, compiles):
-        program = exported(jnp.matmul, array(32, 32), array(32, 32))
+        program = exported(lambda x, w: jnp.sort(x @ w), array(32, 32), array(32, 32))
         first = measured(program, in_process=True)
         (entry,) = (cache / "measurements").iterdir()
         value = json.loads(entry.read_bytes().split(b"\n")[1])["value"]
@@ -181,7 +181,8 @@ class TestCache:
         entry.write_text(f"{hashlib.sha256(content.encode()).hexdigest()}\n{content}")
         second = measured(program, in_process=True)
         assert (len(compiles), second.compute_time_s) == (1, first.compute_time_s)
-        assert second.kernels[0].matmul_flops == 2 * 32**3
+        assert sum(kernel.matmul_flops for kernel in second.kernels) == 2 * 32**3
+        assert {note.code for note in second.notes} - {note.code for note in first.notes} == {"old-measurement"}
 
     def test_an_interrupted_run_resumes(self, monkeypatch):
         runs, original = [], PjrtBackend.run

@@ -91,6 +91,32 @@ def test_a_tpu_keeps_a_recurrent_weight_on_the_chip_and_does_not_clear_a_scans_o
     assert mib_moved(scanned, SQUARE, array(16, 512, 512)) == (1 + 3 + 2) * 16
 
 
+@pytest.mark.parametrize(
+    ("reader", "bytes_an_element"),
+    [
+        (lambda y, w: y @ w, 2),
+        (lambda y, w: y.T[::-1].T @ w, 2),
+        (lambda y, w: jnp.matmul(y, w, precision="highest"), 4),
+        (lambda y, w: y @ w + y[:, :8], 4),
+    ],
+)
+def test_a_tpu_stores_in_bf16_what_only_its_default_matmuls_read(reader, bytes_an_element):
+    def step(x, w):
+        return reader(lax.optimization_barrier(jnp.sin(x)), w)
+
+    x = array(65_536, 1024)  # too large for VMEM
+    assert costs_of(step, x, array(1024, 8), hardware="TPUv5e")[0].bytes_written == bytes_an_element * x.size
+    assert costs_of(step, x, array(1024, 8))[0].bytes_written == 4 * x.size
+
+
+def test_a_tpu_stacks_in_bf16_the_activations_that_only_gradients_multiply():
+    def loss(ws, x):
+        return lax.scan(lambda x, w: (x @ w, None), x, ws)[0].sum()
+
+    run = traced(exported(jax.grad(loss), array(8, 1024, 1024), array(65_536, 1024)), hardware="TPUv5e")
+    assert run.summary.peak_buffers[0].shape == "bf16[8,65536,1024]"
+
+
 def test_a_scheduled_prefetch_shares_the_time_of_the_kernels_beside_it():
     x, w, fetching, y, fetched, z = (
         Tensor(id, (MIB,), "i8", MIB, MIB, space) for id, space in enumerate(["", "", VMEM, VMEM, VMEM, ""])
@@ -127,7 +153,7 @@ def test_a_tpu_writes_out_the_pages_that_it_gathers():
         return jnp.einsum("d,ptd->pt", query, pages[chosen])
 
     arguments = array(1024), array(1024, 256, 1024), array(256, dtype=jnp.int32)
-    assert mib_moved(scores, *arguments, hardware="TPUv6e") == 3 * 256 + 0.25
+    assert mib_moved(scores, *arguments, hardware="TPUv6e") == 256 + 2 * 128 + 0.25  # the copy is in bf16
 
 
 def test_zeros_that_a_scatter_needs_are_not_read_by_others():

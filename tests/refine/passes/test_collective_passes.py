@@ -117,6 +117,7 @@ def independent(kind, sizes):
         ("all_gather", [40] * 24, Target("gpu", recipe=True), [3] * 8),
         ("all_reduce", [0.01] * 300, GPU, [256, 44]),
         ("all_reduce", [1, 1], Target("tpu"), [2]),
+        ("all_reduce", [32, 32], Target("tpu"), [2]),
         ("all_gather", [1, 1], Target("tpu"), [1, 1]),
         ("all_reduce", [1, 1], Target("gpu", as_written=True), [1, 1]),
         ("all_reduce", [1, 1], Target(), [1, 1]),

@@ -8,11 +8,11 @@ kernels:
   fusion:
     launch_s: 1.0e-06
     matmul: 0.765
-    vector: 0.946
+    vector: 0.949
     memory: 0.8
     knee: 3.0
-    transcendental: 4.68
-    epilogue: 0.242
+    transcendental: 4.76
+    epilogue: 0.238
     tile: 1740.0
     error: 0.042
     rows: 47
@@ -31,13 +31,13 @@ kernels:
   pallas:
     launch_s: 1.0e-06
     matmul: 0.718
-    vector: 0.946
+    vector: 0.949
     memory: 0.8
     knee: 3.0
     ramp: 330.0
     group_rows: 328.0
     step_s: 1.98e-07
-    transcendental: 4.68
+    transcendental: 4.76
     phases: {weight_gradient: 1.3}
     error: 0.095
     rows: 53

@@ -20,14 +20,14 @@ kernels:
   pallas:
     launch_s: 1.0e-06
     matmul: 0.925
-    vector: 0.946
+    vector: 0.949
     memory: 0.8
     knee: 3.0
     ramp: 66.5
     group_rows: 142.0
     load_rows: 128.0
     step_s: 9.78e-08
-    transcendental: 4.68
+    transcendental: 4.76
     phases: {weight_gradient: 1.18}
     error: 0.043
     rows: 53

@@ -7,28 +7,28 @@ generation: TPUv6e
 kernels:
   fusion:
     launch_s: 1.0e-06
-    matmul: 0.907
-    vector: 0.946
+    matmul: 0.899
+    vector: 0.949
     memory: 0.8
     knee: 3.0
-    transcendental: 4.68
-    epilogue: 0.242
-    tile: 1660.0
-    packing: 2.33
-    error: 0.056
+    transcendental: 4.76
+    epilogue: 0.238
+    tile: 1690.0
+    packing: 2.31
+    error: 0.06
     rows: 26
     sources: [JAXBench, 'tokamax:linear_softmax_cross_entropy_loss']
   convolution:
     launch_s: 1.0e-06
-    matmul: 0.907
-    vector: 0.946
+    matmul: 0.899
+    vector: 0.949
     memory: 0.8
     knee: 3.0
-    transcendental: 4.68
-    epilogue: 0.242
-    tile: 1660.0
-    packing: 2.33
-    error: 0.182
+    transcendental: 4.76
+    epilogue: 0.238
+    tile: 1690.0
+    packing: 2.31
+    error: 0.183
     rows: 4
     sources: [JAXBench]
   attention:

@@ -7,7 +7,6 @@ real width, so that memory and traffic are not all padding.
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -250,8 +249,8 @@ def adapters(platform: str) -> jax.export.Exported:
 def towers(platform: str) -> jax.export.Exported:
     """Two MLPs in f32 under a contrastive loss over the whole batch, data parallel."""
     mesh = common.auto_mesh(data=4)
-    batch, widths = 16_384, (1024, 4096, 2048, 512)
-    shapes = {f"{side}/{index}": shape for side in ("left", "right") for index, shape in enumerate(pairwise(widths))}
+    batch, layers = 16_384, ((1024, 4096), (4096, 2048), (2048, 512))
+    shapes = {f"{side}/{index}": shape for side in ("left", "right") for index, shape in enumerate(layers)}
 
     def loss(params: Any, data: Any) -> jax.Array:
         def embedded(side: str) -> jax.Array:
@@ -261,7 +260,7 @@ def towers(platform: str) -> jax.export.Exported:
         scores = common.constrain(embedded("left") @ embedded("right").T, mesh, "data")
         return optax.softmax_cross_entropy_with_integer_labels(scores, jnp.arange(batch)).mean()
 
-    data = dict.fromkeys(("left", "right"), common.sharded((batch, widths[0]), F32, mesh, "data"))
+    data = dict.fromkeys(("left", "right"), common.sharded((batch, 1024), F32, mesh, "data"))
     return training(platform, loss, shapes, {}, data, mesh, optax.adam(1e-3))
 
 

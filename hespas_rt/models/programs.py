@@ -94,7 +94,11 @@ def _serving_program(
     if choices.weights == "fp8" and not has_fp8:
         notes.append(Note("widened-matmul", f"{chip.name} has no fp8 matmul, so fp8 weights are multiplied in bf16."))
     if model.experts:
-        notes.append(Note("assumed-routing", "Each token is taken to pick its experts at random, all equally often."))
+        sentence = (
+            "Each token is taken to pick its experts at random, all equally often. Real routing and engines differ: "
+            "published times of models with experts were missed by 8% to 60%, at each model's median."
+        )
+        notes.append(Note("assumed-routing", sentence))
 
     from hespas_rt.models.reference.devices import kernels_for
     from hespas_rt.models.reference.kernels import LibraryKernels

@@ -17,27 +17,27 @@ Hopper:
   error: 0.177
 Ironwood:
   sustained_rate: 1.0
-  contention: 0.63
+  contention: 0.61
   chips: [Ironwood_chiplet]
-  error: 0.113
+  error: 0.111
 TPUv3:
   sustained_rate: 1.0
-  contention: 0.71
+  contention: 0.69
   chips: [TPUv3]
-  error: 0.113
+  error: 0.111
 TPUv5:
   sustained_rate: 1.0
-  contention: 0.63
+  contention: 0.6
   chips: [TPUv5p]
-  error: 0.113
+  error: 0.111
 TPUv5e:
-  sustained_rate: 0.986
-  contention: 0.72
+  sustained_rate: 0.988
+  contention: 0.7
   chips: [TPUv5e]
-  error: 0.113
+  error: 0.111
 TPUv6e:
-  sustained_rate: 0.965
-  contention: 0.98
+  sustained_rate: 0.963
+  contention: 0.97
   chips: [TPUv6e]
-  error: 0.113
+  error: 0.111
 Volta: {sustained_rate: 0.853, contention: 0.3}

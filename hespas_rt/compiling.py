@@ -29,12 +29,20 @@ def compiled_graph(program: Program, choices: Choices) -> Graph:
     module, notes = program.static_module(request)
     notes = tuple(note for note in notes if not has_code([note], "unportable-calls"))  # it is compiled for its own chip
     compiled = _cached(module, program.name, job, identity, choices)
-    if note := _why_unscheduled(compiled, job):
+
+    def modelled(why: Note) -> Graph:
         graph, _ = program.graph(request, choices.target)
-        return graph.with_notes(note)._replace(compiler_memory=compiled.memory)
+        return graph.with_notes(why)._replace(compiler_memory=compiled.memory)
+
+    if note := _why_unscheduled(compiled, job):
+        return modelled(note)
+    try:
+        with Program(compiled.hlo, choices.settings.limits, name=program.name) as scheduled:
+            graph, _ = scheduled.graph(Request(mesh=compiled.mesh), choices.target)
+    except InputError as error:  # the user did not write this module, and cannot mend it
+        sentence = f"The compiler's output could not be read, so only the memory is its own. {error.cause}"
+        return modelled(Note("compiler-unreadable", sentence))
     names = tuple(name for name, _, _ in program.arguments())
-    with Program(compiled.hlo, choices.settings.limits, name=program.name) as scheduled:
-        graph, _ = scheduled.graph(Request(mesh=compiled.mesh), choices.target)
     if len(names) == len(graph.main.arguments):
         graph = graph._replace(argument_names=names)
     graph = graph.with_notes(*notes, *_workspace_notes(graph), *_recomputation_notes(graph, job))

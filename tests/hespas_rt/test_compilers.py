@@ -15,7 +15,9 @@ from hespas_rt import InputError, compiling
 from profilers.hardware.catalogue import find_hardware
 from refine.compiling.chips import chips
 from refine.compiling.flags import parse_flags
+from refine.compiling.job import Compiled
 from refine.frontend.compilers.memory import exhausted_memory
+from refine.ir.graph import CompilerMemory
 
 MIB, GIB = 2**20, 2**30
 BF16 = jnp.bfloat16
@@ -107,6 +109,15 @@ def test_running_out_of_memory_is_an_answer():
     assert summary.fits is False and summary.step_time_s > 0
     assert summary.peak_memory_bytes == pytest.approx(18 * GIB, rel=0.01)
     assert "compiler-out-of-memory" in {note.code for note in summary.notes}
+
+
+def test_output_that_cannot_be_read_still_gives_the_compilers_memory(monkeypatch):
+    monkeypatch.setattr(compiling, "compiler_identity", lambda platform: {})
+    monkeypatch.setattr(compiling, "compile_module", lambda *_: Compiled(b"HloModule m\nENTRY {", CompilerMemory(GIB)))
+    program = exported(jnp.negative, array(8), platforms=["cuda"])
+    summary = compiled(program, "H100", cache=False)
+    assert (summary.peak_memory_bytes, summary.step_time_s) == (GIB, traced(program, hardware="H100").step_time_s)
+    assert [note.code for note in summary.notes] == ["compiler-unreadable"]
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ class _CollectiveFusion:
     def _is_needed(self, inner: Any, absorbed: set[int]) -> bool:
         """Not what only computes the offsets of a reduce-scatter's slice."""
         users = self._users[local_id(inner.id)]
-        if not (absorbed and users):
+        if not (absorbed and users) or _is_collective(self._walker, inner):
             return True
         return any(local_id(user.id) not in absorbed and self._is_needed(user, absorbed) for user in users)
 

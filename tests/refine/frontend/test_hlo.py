@@ -137,6 +137,23 @@ def test_a_tpus_chain_of_fusions_is_one_collective_with_a_matmul_meanwhile():
     assert graph.mesh == (("data", 2), ("model", 2))
 
 
+def test_a_tpus_reduce_scatter_may_pad_its_operand_first():
+    fused = f"""fused {{
+      whole = f32[6,8] parameter(0)
+      zero = f32[] constant(0)
+      padded = f32[8,8] pad(whole, zero), padding=0_2x0_0
+      summed = f32[8,8] all-reduce(padded), {PAIR}, to_apply=sum
+      rank = u32[] partition-id()
+      rows = u32[] constant(4)
+      row = u32[] multiply(rank, rows)
+      column = u32[] constant(0)
+      ROOT kept = f32[4,8] dynamic-slice(summed, row, column), dynamic_slice_sizes={{4,8}}
+    }}"""
+    graph = read(scheduled("x = f32[6,8] parameter(0)\nROOT y = f32[4,8] fusion(x), kind=kCustom, calls=fused", fused))
+    padding, scatter = graph.main.ops
+    assert (padding.result.shape, scatter.comm.kind, scatter.comm.nbytes) == ((8, 8), "reduce_scatter", 8 * 8 * 4)
+
+
 def test_an_optimised_module_of_2024(shared):
     """Pax's training step. Its instructions are numbered across the module, and its groups are in an older field."""
     proto = (shared / "outside/measurements/nsys-jax/sm_8.0_gpu_after_optimizations.hlo.pb.xz").read_bytes()

@@ -96,7 +96,7 @@ def _serving_program(
     if model.experts:
         sentence = (
             "Each token is taken to pick its experts at random, all equally often. Real routing and engines differ: "
-            "published times of models with experts were missed by 8% to 60%, at each model's median."
+            "published times of models with experts were missed by 8% to 62%, at each model's median."
         )
         notes.append(Note("assumed-routing", sentence))
 

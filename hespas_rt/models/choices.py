@@ -17,7 +17,7 @@ OFFLOADS = ("none", "inputs", "all")
 KEEPABLE = ("qkv", "context", "out", "mlp")
 _NAMED_POLICIES = {"full": (), "minimal": ("qkv", "out", "mlp"), "none": KEEPABLE}
 # Those worth searching, from the least recomputation to the least memory.
-REMATS = ("none", "qkv+context+out", "qkv+context", "qkv", "context", "full")
+REMATS = ("none", "qkv+context+out", "qkv+context", "qkv+out", "qkv", "context", "out", "full")
 # With expert parallelism every device sends each expert equally many rows: this many times its balanced share.
 DEFAULT_CAPACITY = 1.25
 

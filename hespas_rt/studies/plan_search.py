@@ -149,7 +149,10 @@ class _Search:
             waiting = [index for index, candidate in enumerate(candidates) if not candidate.is_started]
         if not waiting:
             return None
-        guessed_s = self._parts_s @ self._guess_weights()
+        guessed_s = self._guessed_s()
+        if not (self._rows or busy_layouts):
+            # Most recipes are plain FSDP, and a guess at its memory must not keep that from being tried.
+            return min(waiting, key=lambda index: (*_plainness(candidates[index]), guessed_s[index]))
         # By what the timed ones needed beyond their bounds, against what was guessed: in the same layout, or in any.
         misses = {
             candidates[index].layout: (row.peak_memory_bytes - candidates[index].bounds.memory_bytes)
@@ -172,6 +175,13 @@ class _Search:
             return max(overflow, 0.1), max(guessed_s[index], candidate.least_s) * penalty
 
         return min(waiting, key=promise)
+
+    def _guessed_s(self) -> Any:
+        """Each candidate's time. The guess is taken to miss the policies of a layout as it missed its quickest."""
+        guessed_s = self._parts_s @ self._guess_weights()
+        timed = sorted(((row.step_time_s, index) for index, row in self._rows.items() if not row.failure), reverse=True)
+        misses_s = {self._candidates[index].layout: time_s - guessed_s[index] for time_s, index in timed}
+        return guessed_s + [misses_s.get(candidate.layout, 0.0) for candidate in self._candidates]
 
     def _guess_weights(self) -> Any:
         """Least squares on the timed steps' relative errors, drawn towards the usual weights."""
@@ -237,9 +247,20 @@ class _Search:
         return SearchResult(list(self._rows.values()), untimed, notes)
 
 
+def _splits(choices: TrainingChoices) -> tuple[bool, ...]:
+    """Which kinds of parallelism it has besides FSDP and replicas."""
+    return tuple(size > 1 for size in (choices.tensor, choices.context, choices.expert, choices.pipeline))
+
+
 def _kinds(choices: TrainingChoices) -> tuple[object, object]:
     """Its policy for memory, and how it splits the model."""
-    return (choices.remat, choices.offload), (choices.tensor, choices.context, choices.expert, choices.pipeline)
+    return (choices.remat, choices.offload), _splits(choices)
+
+
+def _plainness(candidate: _Candidate) -> tuple[int, ...]:
+    """Least for plain FSDP with the largest microbatch, and there for the policies that keep least on the device."""
+    choices = candidate.choices
+    return sum(_splits(choices)), choices.data, choices.accumulation, candidate.bounds.memory_bytes
 
 
 def _ways_to_fit(model: Architecture, nearest: PlanRow, pins: Mapping[str, object]) -> list[str]:

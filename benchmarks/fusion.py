@@ -2,7 +2,7 @@
 
     python benchmarks/fusion.py [--hardware H100,TPUv5e,TPUv6e] [PROGRAM ...]
 
-It needs the extras gpu-compiler and tpu-compiler. The first run compiles for about 35 CPU-minutes, nearly all of them
+It needs the extras gpu-compiler and tpu-compiler. The first run compiles for about 40 CPU-minutes, nearly all of them
 for the TPUs; later ones read the cache. Both sides are timed by the same kernel and network models, so the step time
 judges only the fusions, the collectives and their order.
 """

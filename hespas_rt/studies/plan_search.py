@@ -14,6 +14,7 @@ import numpy as np
 from hespas_rt.models import Architecture, TrainingChoices, flops_per_token, parameters, read_config
 from hespas_rt.options import FilePath
 from hespas_rt.studies.plan_bounds import DTYPES, GUESS_WEIGHTS, STATE_BYTES, StepBounds, TrainingArithmetic, offloaded
+from hespas_rt.studies.plan_likeness import are_neighbours, kinds, plainness
 from hespas_rt.studies.plan_reference import ReferenceBuilder
 from hespas_rt.studies.plan_rows import PlanRow, UntimedCandidate
 from hespas_rt.studies.plan_space import checked_pins, sequences_in, shown_choices, training_space
@@ -35,6 +36,8 @@ _GUESS_NOISE = 0.04
 _OVERFLOW_PENALTY = 3
 # A guess may favour one kind of candidate wrongly, so each that is started makes its like wait as if this much slower.
 _REPEAT_PENALTY = 0.01
+# This last share of the timed ones are the best one's neighbours, which a guess cannot tell apart.
+_CLOSING_IN = 1 / 3
 # Hosts differ, and their links are often shared. That matters once transfers take this share of a step.
 _HEAVY_OFFLOADING = 0.25
 
@@ -53,6 +56,10 @@ class _Candidate:
     least_s: float  # it rises as others of its layout are timed
     working_bytes: float  # a guess at what `bounds` leaves out
     is_started: bool = False
+
+    @property
+    def first_rank(self) -> tuple[int, ...]:
+        return *plainness(self.choices), self.bounds.memory_bytes
 
 
 def search_config(
@@ -107,6 +114,7 @@ class _Search:
         self._parts_s = np.array([arithmetic.guessed_parts_s(one.choices, one.bounds) for one in self._candidates])
         self._rows: dict[int, PlanRow] = {}  # by the candidate's index
         self._best_s = math.inf
+        self._best: TrainingChoices | None = None
 
     def run(self, runner: TaskRunner, max_timed: int | None) -> None:
         """Results are taken in the order of asking, so that a search which is run again asks for the same."""
@@ -118,7 +126,8 @@ class _Search:
             while len(running) < width and len(self._rows) + len(running) < most:
                 index = len(running) + len(self._rows)
                 if max_timed:
-                    chosen = self._next([self._candidates[started].layout for started, _, _ in running])
+                    busy_layouts = [self._candidates[started].layout for started, _, _ in running]
+                    chosen = self._next(busy_layouts, is_closing_in=index >= (1 - _CLOSING_IN) * most)
                     if chosen is None:
                         break
                     index = chosen
@@ -139,7 +148,7 @@ class _Search:
     def _may_fit(self, bounds: StepBounds) -> bool:
         return bounds.memory_bytes <= self._capacity and bounds.host_bytes <= (self._chip.host_memory_bytes or math.inf)
 
-    def _next(self, busy_layouts: Sequence[tuple[object, ...]]) -> int | None:
+    def _next(self, busy_layouts: Sequence[tuple[object, ...]], is_closing_in: bool) -> int | None:
         """The most promising that could still be the best. A layout that is being timed waits for those bounds."""
         candidates = self._candidates
         waiting = [index for index, candidate in enumerate(candidates) if self._is_open(candidate)]
@@ -152,7 +161,9 @@ class _Search:
         guessed_s = self._guessed_s()
         if not (self._rows or busy_layouts):
             # Most recipes are plain FSDP, and a guess at its memory must not keep that from being tried.
-            return min(waiting, key=lambda index: (*_plainness(candidates[index]), guessed_s[index]))
+            return min(waiting, key=lambda index: (*candidates[index].first_rank, guessed_s[index]))
+        if is_closing_in and (best := self._best):
+            waiting = [index for index in waiting if are_neighbours(candidates[index].choices, best)] or waiting
         # By what the timed ones needed beyond their bounds, against what was guessed: in the same layout, or in any.
         misses = {
             candidates[index].layout: (row.peak_memory_bytes - candidates[index].bounds.memory_bytes)
@@ -162,14 +173,14 @@ class _Search:
         }
         usual_miss = statistics.median(misses.values()) if misses else 1.0
 
-        started = Counter(kind for one in candidates if one.is_started for kind in _kinds(one.choices))
+        started = Counter(kind for one in candidates if one.is_started for kind in kinds(one.choices))
 
         def promise(index: int) -> tuple[float, float]:
             candidate = candidates[index]
             memory = candidate.bounds.memory_bytes + candidate.working_bytes * misses.get(candidate.layout, usual_miss)
             host_share = candidate.bounds.host_bytes / (self._chip.host_memory_bytes or math.inf)
             overflow = max(memory / self._capacity - 1, host_share - 1, 0)
-            repeats = sum(started[kind] for kind in _kinds(candidate.choices))
+            repeats = 0 if is_closing_in else sum(started[kind] for kind in kinds(candidate.choices))
             penalty = 1 + _OVERFLOW_PENALTY * overflow + _REPEAT_PENALTY * repeats
             # Far past the capacity, only the nearest to fitting is of interest.
             return max(overflow, 0.1), max(guessed_s[index], candidate.least_s) * penalty
@@ -202,8 +213,8 @@ class _Search:
         mfu = flops_per_token(self._model, timed.choices.sequence) * timed.choices.tokens / row.step_time_s / peak
         notes = (*row.notes, *self._offloading_notes(timed.bounds, row))
         self._rows[index] = dataclasses.replace(row, mesh=timed.choices.mesh, model_mfu=mfu, notes=notes)
-        if row.is_runnable:
-            self._best_s = min(self._best_s, row.step_time_s)
+        if row.is_runnable and row.step_time_s < self._best_s:
+            self._best_s, self._best = row.step_time_s, timed.choices
         if has_code(row.notes, "no-room-to-pipeline"):
             return  # a policy that keeps less may have that room, and so be faster
         kept, on_host = set(timed.choices.kept), offloaded(timed.choices)
@@ -245,22 +256,6 @@ class _Search:
             remedy = "Pin some choices, or raise --max-timed: what was timed is cached."
             notes.append(Note("search-stopped", sentence, remedy))
         return SearchResult(list(self._rows.values()), untimed, notes)
-
-
-def _splits(choices: TrainingChoices) -> tuple[bool, ...]:
-    """Which kinds of parallelism it has besides FSDP and replicas."""
-    return tuple(size > 1 for size in (choices.tensor, choices.context, choices.expert, choices.pipeline))
-
-
-def _kinds(choices: TrainingChoices) -> tuple[object, object]:
-    """Its policy for memory, and how it splits the model."""
-    return (choices.remat, choices.offload), _splits(choices)
-
-
-def _plainness(candidate: _Candidate) -> tuple[int, ...]:
-    """Least for plain FSDP with the largest microbatch, and there for the policies that keep least on the device."""
-    choices = candidate.choices
-    return sum(_splits(choices)), choices.data, choices.accumulation, candidate.bounds.memory_bytes
 
 
 def _ways_to_fit(model: Architecture, nearest: PlanRow, pins: Mapping[str, object]) -> list[str]:

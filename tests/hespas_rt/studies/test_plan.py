@@ -29,9 +29,9 @@ def test_the_space_fills_the_devices_and_the_batch_and_says_what_it_cannot_have(
 def test_the_pruned_search_finds_the_exhaustive_best_and_no_bound_is_above_an_estimate(monkeypatch):
     settings = {"hardware": "H100", "devices": 8, "sequence": 8192, "batch_tokens": 32 * 8192, "jobs": 1}
     settings |= {"data": 1, "context": 1, "pipeline": 1, "tensor": 1, "microbatch": 4, "offload": "none"}
-    settings |= {"remat": ["none", "qkv+context", "full"]}
+    settings |= {"remat": ["none", "qkv+context", "qkv", "full"]}
     exhaustive = hespas_rt.plan_training(LLAMA_8B, **settings, exhaustive=True)
-    assert [row.fits for row in exhaustive.rows] == [True, True, False]
+    assert [row.fits for row in exhaustive.rows] == [True, True, True, False]
     arithmetic = TrainingArithmetic(read_config(LLAMA_8B), 8192, find_hardware("H100"))
     for row in exhaustive.rows:
         bounds = arithmetic.bounds(TrainingChoices(sequence=8192, **row.choices))
@@ -43,8 +43,8 @@ def test_the_pruned_search_finds_the_exhaustive_best_and_no_bound_is_above_an_es
 
     monkeypatch.setattr(plan_search, "FEWEST_TIMED", 1)
     pruned = hespas_rt.plan_training(LLAMA_8B, **settings)
-    assert pruned.rows == (exhaustive.best,) and pruned.best.is_cached
-    assert {one.choices["remat"]: one.reason for one in pruned.untimed} == {"none": "too-large", "full": "too-slow"}
+    assert pruned.best == exhaustive.best and pruned.best.is_cached
+    assert {one.choices["remat"]: one.reason for one in pruned.untimed} == {"none": "too-large", "qkv": "too-slow"}
 
 
 def test_when_nothing_fits_the_nearest_keeps_its_times_and_the_way_out_is_named():

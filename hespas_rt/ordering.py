@@ -40,8 +40,6 @@ def timed_schedule(prepared: Prepared, kernels: TimedKernels, choices: Choices, 
     """As in XLA, a loop's collectives are not pipelined where the buffers which that holds would not fit."""
     (graph, module, costs), hardware = prepared, choices.settings.hardware
     assert hardware
-    if choices.split != "overlap" or graph.scheduled:
-        return split(graph, module, choices.split, find_equal=find_equal)
     overlap = _overlap(graph, kernels, hardware, choices)
     schedule = split(graph, module, choices.split, overlap, find_equal)
     if not (hardware.memory_bytes and (held := held_by_pipelining(schedule))):

@@ -33,7 +33,7 @@ class Assumptions:
     def of(cls, options: ProgramOptions) -> "Assumptions":
         fill = options.get("fill") or {}
         check_fill(fill)
-        return cls(count_of(options, "trips", 0), fill, declared_costs(options))
+        return cls(count_of(options, "trips", 0), fill, _declared_costs(options))
 
     def settle(self, graph: Graph, module: bytes) -> Prepared:
         costs = CostModel(self.declared_costs)
@@ -53,7 +53,7 @@ def prepare(
     return assumptions.settle(*program.graph(request, target))
 
 
-def declared_costs(options: ProgramOptions) -> DeclaredCosts | None:
+def _declared_costs(options: ProgramOptions) -> DeclaredCosts | None:
     if (path := options.get("kernel_costs")) is None:
         return None
     from profilers.costs.custom_calls.costs_file import read_costs_file

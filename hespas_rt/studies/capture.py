@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hespas_rt.choices import Choices
 from hespas_rt.options import FilePath, Options
-from hespas_rt.prepare import declared_costs
 from hespas_rt.run.captured import PROFILER, CapturedStep, Projection, captured_run
 from hespas_rt.run.captured_trace import captured_trace
 from hespas_rt.run.folder import check_trace_size
@@ -102,7 +101,8 @@ def read_step(source: FilePath | CaptureFiles, options: Options, worker: Worker 
     limits, asked_devices = choices.settings.limits, choices.request.devices
     named_chip = find_hardware(choices.settings.device, limits) if choices.settings.device else None
     files = source if isinstance(source, CaptureFiles) else open_files(Path(source), limits)
-    recording = read_recording(files, CostModel(declared_costs(options)), limits, asked_devices, worker)
+    costs = CostModel(choices.assumptions.declared_costs)
+    recording = read_recording(files, costs, limits, asked_devices, worker)
     by_device = {device: executions(runs, recording.instructions) for device, runs in recording.runs.items()}
     mean = mean_step(by_device, recording.capture.marked_steps)
     programs = list(dict.fromkeys(run.event.program for run in mean.runs))

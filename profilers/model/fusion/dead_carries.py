@@ -3,6 +3,7 @@
 from profilers.costs.movement import VIEWS
 from profilers.model.fusion.roles import Role, role
 from refine.ir.graph import CASE, WHILE, Block, Op, Tensor, reads
+from refine.support.reachability import reachable
 
 
 def without_dead_carries(main: Block) -> Block:
@@ -19,16 +20,11 @@ class _Liveness:
 
     def __init__(self, main: Block) -> None:
         self.loops: list[Op] = []
-        self._needs: dict[int, tuple[Tensor, ...]] = {}
+        self._needs: dict[int, list[int]] = {}
         self._read: set[int] = set()
-        self._pending = list(main.results)
+        self._roots = list(main.results)
         self._visit(main)
-        self.live: set[int] = set()
-        while self._pending:
-            tensor = self._pending.pop()
-            if tensor.id not in self.live:
-                self.live.add(tensor.id)
-                self._pending += self._needs.get(tensor.id, ())
+        self.live = set(reachable(self._needs, (tensor.id for tensor in self._roots)))
 
     def _visit(self, block: Block) -> None:
         self._read.update(tensor.id for tensor in block.results)
@@ -37,15 +33,15 @@ class _Liveness:
             if op.name == WHILE:
                 self._visit_loop(op, is_unread)
             elif op.name == CASE:
-                self._pending += [*op.operands, *op.results]
+                self._roots += [*op.operands, *op.results]
                 for branch in op.bodies:
-                    self._pending += branch.results
+                    self._roots += branch.results
                     self._visit(branch)
             elif is_unread or not _is_pure(op):
-                self._pending += [*reads(op), *op.results]
+                self._roots += [*reads(op), *op.results]
             else:
                 for tensor in op.results:
-                    self._needs[tensor.id] = reads(op)
+                    self._needs[tensor.id] = [needed.id for needed in reads(op)]
             for tensor in op.operands:
                 self._read.add(tensor.id)
 
@@ -53,11 +49,11 @@ class _Liveness:
         self.loops.append(loop)
         condition, body = loop.bodies
         for index, carried in enumerate(body.arguments):
-            self._needs[loop.results[index].id] = self._needs[condition.arguments[index].id] = (carried,)
-            self._needs[carried.id] = loop.operands[index], body.results[index]
-        self._pending += condition.results
+            self._needs[loop.results[index].id] = self._needs[condition.arguments[index].id] = [carried.id]
+            self._needs[carried.id] = [loop.operands[index].id, body.results[index].id]
+        self._roots += condition.results
         if is_unread:
-            self._pending += loop.results
+            self._roots += loop.results
         self._visit(condition)
         self._visit(body)
 

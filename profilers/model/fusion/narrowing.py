@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from profilers.costs.contractions import matmul_dtype
 from refine.ir.graph import CASE, WHILE, Block, Op, Tensor, nested, reads, with_tensors
+from refine.support.reachability import reachable
 
 _MOVES = frozenset(
     {"reshape", "transpose", "broadcast_in_dim", "slice", "dynamic_slice", "dynamic_update_slice", "gather"}
@@ -33,15 +34,10 @@ class _Precision:
     """`wide` has the ids of the tensors that keep their type. Collectives do, since the timeline has their bytes."""
 
     def __init__(self, main: Block) -> None:
-        self._implied: dict[int, list[Tensor]] = defaultdict(list)  # by a tensor, those that are wide if it is
-        self._pending = [*main.arguments, *main.results]
+        self._implied: dict[int, list[int]] = defaultdict(list)  # by a tensor, those that are wide if it is
+        self._roots = [*main.arguments, *main.results]
         self._visit(main)
-        self.wide: set[int] = set()
-        while self._pending:
-            tensor = self._pending.pop()
-            if tensor.id not in self.wide:
-                self.wide.add(tensor.id)
-                self._pending += self._implied.get(tensor.id, ())
+        self.wide = set(reachable(self._implied, (tensor.id for tensor in self._roots)))
 
     def _visit(self, block: Block) -> None:
         for op in block.ops:
@@ -52,13 +48,13 @@ class _Precision:
                     self._share_a_buffer(*pair)
             elif op.comm or op.target or op.name == CASE:
                 inside = (tensor for inner in nested((op,)) for tensor in (*inner.operands, *inner.results))
-                self._pending += [*reads(op), *inside, *(tensor for body in op.bodies for tensor in body.arguments)]
+                self._roots += [*reads(op), *inside, *(tensor for body in op.bodies for tensor in body.arguments)]
             elif op.kind in _MOVES:
-                self._implied[op.result.id] += op.operands
+                self._implied[op.result.id] += [tensor.id for tensor in op.operands]
                 if op.kind in ("reshape", "dynamic_update_slice"):
                     self._share_a_buffer(op.operands[0], op.result)
             elif not _rounds_its_operands(op):
-                self._pending += reads(op)
+                self._roots += reads(op)
 
     def _visit_loop(self, loop: Op) -> None:
         condition, body = loop.bodies
@@ -69,4 +65,4 @@ class _Precision:
 
     def _share_a_buffer(self, *tensors: Tensor) -> None:
         for tensor in tensors:
-            self._implied[tensor.id] += tensors
+            self._implied[tensor.id] += [other.id for other in tensors]

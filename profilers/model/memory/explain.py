@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from profilers.costs.fused import IN_PLACE
-from profilers.model.memory.lineage import Lineage, reachable
+from profilers.model.memory.lineage import Lineage
 from refine.ir import scopes
 from refine.ir.graph import CONSTANT, Graph, Op, Tensor
+from refine.support.reachability import reachable
 
 BufferRole = Literal["weight", "optimiser state", "gradient", "activation", "gathered copy", "cache"]
 

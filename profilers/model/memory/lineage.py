@@ -1,7 +1,7 @@
 """Where each tensor's data comes from and goes to, through loops, conditionals and fusions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from profilers.costs.fused import IN_PLACE
 from profilers.costs.movement import REARRANGING, SELECTING, VIEWS
@@ -69,15 +69,3 @@ class Lineage:
             self.same[old.id].append(new.id)
             self.copies[old.id].append(new.id)
             self.sources[new.id].append(old.id)
-
-
-def reachable(edges: Edges, starts: Iterable[int]) -> list[int]:
-    """The starts and all that they lead to, the nearest first."""
-    order = list(dict.fromkeys(starts))
-    seen = set(order)
-    for tensor_id in order:
-        for neighbour in edges.get(tensor_id, ()):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                order.append(neighbour)
-    return order

@@ -43,7 +43,7 @@ def test_the_pruned_search_finds_the_exhaustive_best_and_no_bound_is_above_an_es
 
     monkeypatch.setattr(plan_search, "FEWEST_TIMED", 1)
     pruned = hespas_rt.plan_training(LLAMA_8B, **settings)
-    assert pruned.best == exhaustive.best and pruned.best.is_cached
+    assert pruned.rows == (exhaustive.best, exhaustive.rows[2]) and pruned.best.is_cached
     assert {one.choices["remat"]: one.reason for one in pruned.untimed} == {"none": "too-large", "qkv": "too-slow"}
 
 
